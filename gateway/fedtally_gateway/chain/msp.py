@@ -11,9 +11,11 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from cryptography.hazmat.primitives.asymmetric.types import CertificateIssuerPublicKeyTypes
-from cryptography.hazmat.primitives.asymmetric.utils import Prehashed, decode_dss_signature
+from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature
 from cryptography.hazmat.primitives.serialization import Encoding
 from fabric_protos.msp import msp_config_pb2, msp_principal_pb2
+
+from fedtally_gateway.identity import ECDSA
 
 Role = msp_principal_pb2.MSPRole
 
@@ -26,8 +28,6 @@ CERTIFICATE_ERRORS = (
     x509.UnsupportedGeneralNameType,
 )
 """What `cryptography` raises for a malformed certificate."""
-
-_ECDSA = ec.ECDSA(Prehashed(hashes.SHA256()))
 
 
 class NotAMember(Exception):
@@ -65,7 +65,7 @@ class Signer:
             if isinstance(self.key, ed25519.Ed25519PublicKey):
                 self.key.verify(signature, message.body + suffix)
                 return True
-            self.key.verify(signature, message.digest(suffix), _ECDSA)
+            self.key.verify(signature, message.digest(suffix), ECDSA)
         except InvalidSignature:
             return False
         return 2 * decode_dss_signature(signature)[1] <= self.key.curve.group_order

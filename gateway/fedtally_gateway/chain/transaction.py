@@ -79,8 +79,10 @@ def assemble(proposal: Proposal, outcome: Outcome, endorsers: Sequence[Identity]
 
     endorsed = transaction_pb2.ChaincodeActionPayload(chaincode_proposal_payload=public)
     endorsed.action.proposal_response_payload = response
+    common = Message(response)
     for peer in endorsers:
-        endorsed.action.endorsements.add(endorser=peer.serialized, signature=peer.sign(response + peer.serialized))
+        signature = peer.sign_digest(common.digest(peer.serialized))
+        endorsed.action.endorsements.add(endorser=peer.serialized, signature=signature)
     transaction = transaction_pb2.Transaction()
     transaction.actions.add(header=header.signature_header, payload=endorsed.SerializeToString())
     payload = common_pb2.Payload(header=header, data=transaction.SerializeToString()).SerializeToString()
