@@ -34,6 +34,8 @@ class OurRounds:
         ]
 
     def seal(self, update: np.ndarray) -> tuple[bytes, list[bytes]]:
+        # A member takes its update in float64, as the difference of two models.
+        update = update.astype(np.float64)
         with self.watch("quantise"):
             values = self.scale.quantise(update, ROWS)
         with self.watch("box seeds"):

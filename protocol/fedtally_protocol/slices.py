@@ -6,7 +6,8 @@ NumPy, AES and SHA-256 all let other threads run. A slice of words fills one chu
 import os
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import cache
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -15,7 +16,7 @@ VALUES = 2**16
 """Part of the protocol: each slice has a keystream of its own."""
 THREADS = min(8, os.cpu_count() or 1)
 _RUN = 4
-"""Slices that a thread takes at a time. One alone is done sooner than it is handed over."""
+"""The most slices that a thread takes at a time. One alone is done almost as soon as it is handed over."""
 
 
 def cut(length: int, size: int = VALUES) -> list[slice]:
@@ -23,19 +24,27 @@ def cut(length: int, size: int = VALUES) -> list[slice]:
 
 
 def each(work: Callable[[slice], T], length: int, size: int = VALUES) -> Iterator[T]:
-    """Yield the result for each slice, in order. Only a few are held at once."""
+    """Yield the result for each slice, in order. Only a few are held at once. `work` must not call this again."""
     places = cut(length, size)
-    if len(places) <= _RUN:
+    if len(places) <= 2:
         yield from map(work, places)
         return
-    with ThreadPoolExecutor(THREADS) as pool:
-        running: deque[Future[list[T]]] = deque()
-        for start in range(0, len(places), _RUN):
-            running.append(pool.submit(list, map(work, places[start : start + _RUN])))
+    running: deque[Future[list[T]]] = deque()
+    try:
+        for run in cut(len(places), min(_RUN, -(-len(places) // (2 * THREADS)))):
+            running.append(_pool(os.getpid()).submit(list, map(work, places[run])))
             if len(running) > 2 * THREADS:
                 yield from running.popleft().result()
-        for future in running:
-            yield from future.result()
+        while running:
+            yield from running.popleft().result()
+    finally:
+        wait(running)
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """A forked process has none of its parent's threads."""
+    return ThreadPoolExecutor(THREADS)
 
 
 def run(work: Callable[[slice], None], length: int) -> None:

@@ -127,7 +127,8 @@ def test_directions_must_match_the_probe():
 
 
 def test_memory_does_not_grow_with_the_members():
-    cipher, probe = cipher_of(200_000), Probe(b"challenge", [(0, 200_000, 8)])
+    # Two slices are worked on in turn, so the peak does not depend on how threads overlap.
+    cipher, probe = cipher_of(2**17), Probe(b"challenge", [(0, 2**17, 8)])
     sealed = bytes(cipher.sealed_size)
 
     def peak(members):
@@ -140,6 +141,7 @@ def test_memory_does_not_grow_with_the_members():
         finally:
             tracemalloc.stop()
 
+    peak(1)  # This one imports and fills caches.
     assert peak(30) < 1.1 * peak(3)
 
 
