@@ -115,10 +115,11 @@ def offer(ctx: Context, name: str, member_name: str, rows: RowCount, resources: 
     ctx.put(ctx.offers, Member(member_name, ctx.organisation, rows, resources), name, ctx.caller)
 
 
-def unmet(task: Task, account: Account, rows: int, resources: str) -> str | None:
+def unmet(task: Task, account: Account | None, rows: int, resources: str) -> str | None:
     """Say which of the task's requirements an offer does not meet, if any."""
     if not task.takes_offers:
         return f"task {task.name} has no round left to join"
+    account = account or Account("", "")
     requires, deposit, standing = task.terms.requires, task.terms.deposit, account.reputation / reputation.ONE
     lacking = requires.lacking(resources)
     missed = {

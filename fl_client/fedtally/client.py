@@ -25,7 +25,6 @@ from fedtally.task_file import TaskFile, read_task
 from fedtally.wallet import Wallet
 from fedtally_chaincode import recruiting
 from fedtally_chaincode.flow import show_progress
-from fedtally_chaincode.state import Account
 from fedtally_chaincode.store import NO_STORE, Store
 from fedtally_gateway.ledger import Ledger
 from fedtally_gateway.ledger_file import write_ledger
@@ -137,10 +136,9 @@ class Client:
         if record.terms.store:
             self._state.store.require(f"task {task}")
         seat = self._state.members.get(task, account) or self._state.offers.get(task, account)
-        if not (seat and seat.first_round):
-            own = self._state.accounts.get(account) or Account("", "")
-            if cause := recruiting.unmet(record, own, rows, resources):
-                raise InputError(f"You cannot join: {cause}.")
+        admitted = seat and seat.first_round
+        if not admitted and (cause := recruiting.unmet(record, self._state.accounts.get(account), rows, resources)):
+            raise InputError(f"You cannot join: {cause}.")
         rounds = range(seat.first_round, record.round + 1) if seat and seat.first_round else ()
         submissions = (self._state.submissions.get(task, round, account) for round in rounds)
         Budget(self._folder.path, record.context).check(

@@ -7,7 +7,7 @@ from fedtally.data import ReadOptions, Schema, Source, read_rows
 from fedtally.errors import InputError
 from fedtally.learning.recipe import read_recipe
 from fedtally_chaincode.recruiting import unmet
-from fedtally_chaincode.state import Account, State
+from fedtally_chaincode.state import State
 from fedtally_protocol.record import Record
 from fedtally_protocol.task import Phase, Task
 from fedtally_protocol.terms import Requirements, Rewards
@@ -53,7 +53,7 @@ def listings(
         return [_listing(state, task) for task in tasks]
     if isinstance(data, str | Path) and not Path(data).is_file():
         raise InputError(f"{data}: there is no such file. Check the path.")
-    record = state.accounts.get(account) or Account("", "")
+    record = state.accounts.get(account)
 
     @cache
     def rows_for(schema: Schema) -> int:
