@@ -1,7 +1,6 @@
 """Linear algebra on a few long vectors, in float64, with no float64 copy of them all."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,9 @@ from numpy.typing import NDArray
 
 from fedtally_protocol import slices
 from fedtally_protocol.fixed_point import Floats
+
+PIECE = 2**12
+"""So many values of each of a dozen vectors stay in the cache."""
 
 
 class Bundle:
@@ -27,18 +29,10 @@ class Bundle:
         return sum((piece @ vector[place] for place, piece in self._pieces()), np.zeros(self.count))
 
     def add_to(self, vector: Floats, weights: Floats) -> None:
-        """Add a weighted sum of the vectors to the leading values of another."""
+        """Add a weighted sum of the vectors to the leading values of another, or a sum to each of several."""
         for place, piece in self._pieces():
-            vector[place] += weights @ piece
-
-    @cached_property
-    def _first(self) -> Floats:
-        """A small model has no other piece, and its valuation asks for this one many thousands of times."""
-        return self._piece(slice(slices.VALUES))
-
-    def _piece(self, place: slice) -> Floats:
-        return np.asarray(np.divide(self._rows[:, place], self._unit, dtype=np.float64))
+            vector[..., place] += weights @ piece
 
     def _pieces(self) -> Iterator[tuple[slice, Floats]]:
-        for place in slices.cut(self.length):
-            yield place, self._piece(place) if place.start else self._first
+        for place in slices.cut(self.length, PIECE):
+            yield place, np.divide(self._rows[:, place], self._unit, dtype=np.float64)

@@ -4,15 +4,14 @@ It opens a dozen numbers about each member, and no vector. The contract runs `qu
 integers. The committee runs `coalitions`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
-from functools import lru_cache
 from statistics import median_low
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedtally_protocol import lengths
+from fedtally_protocol import lengths, slices
 from fedtally_protocol.fixed_point import COEFFICIENT_SUM, Floats
 from fedtally_protocol.lengths import ONE
 from fedtally_protocol.query import Part, Query
@@ -28,7 +27,8 @@ SIDE_STEP = 0.7
 """How much of its members' residual a coalition keeps. Training would have corrected the rest."""
 RIDGE = 1e-4
 TINY = 1e-30
-KEPT_VALUES = 2**22
+BUILT_VALUES = 2**22
+"""Of the coalitions' models that are built at once."""
 
 
 class Path(Valuation):
@@ -79,22 +79,27 @@ class Path(Valuation):
 
         present = accepted * share
         pull = present * speed / (present @ speed / present.sum(axis=1))[:, None]
-        kept = KEPT_VALUES // basis.length
-        model_after = lru_cache(kept)(evidence.offset)
 
-        def position_of(inside: NDArray[np.bool_]) -> float:
-            return min(float((pull @ inside / np.maximum(present @ inside, TINY)).sum()), last)
+        def models(marks: NDArray[np.bool_]) -> Iterator[tuple[int, Floats]]:
+            """Walk the path once, as a long one is read from the ledger. Neighbours on it are built together."""
+            position = np.minimum((marks @ pull.T / np.maximum(marks @ present.T, TINY)).sum(axis=1), last)
+            before = np.minimum(position.astype(int), last - 1)
+            aside = marks @ (share[:, None] * side) / (marks @ share)[:, None]
+            length = self.task.materials.size.length
+            space = np.empty((min(len(marks), max(1, BUILT_VALUES // length)), length))
+            for opened in np.unique(before).tolist():
+                start, step = evidence.offset(opened), evidence.offset(opened + 1)
+                step -= start
+                here = np.flatnonzero(before == opened)
+                for place in slices.cut(len(here), len(space)):
+                    numbers = here[place]
+                    built = np.outer(position[numbers] - opened, step, out=space[: len(numbers)])
+                    built += start
+                    basis.add_to(built, aside[numbers])
+                    yield from zip(numbers.tolist(), built, strict=True)
+                del start, step
 
-        def offset(inside: NDArray[np.bool_]) -> Floats:
-            position = position_of(inside)
-            before = min(int(position), last - 1)
-            model: Floats = (before + 1 - position) * model_after(before)
-            model += (position - before) * model_after(before + 1)
-            basis.add_to(model, (inside * share / (inside @ share)) @ side)
-            return model
-
-        # A path that does not fit in memory is read from the ledger, and is best walked once.
-        return Coalitions(offset, position_of if kept <= last else None)
+        return models
 
     def _sum(self, account: str, fading: bool) -> tuple[list[Part], Fraction]:
         """Weigh a member's accepted updates in whole numbers. Return what a weight of 1 stands for as well.

@@ -40,4 +40,4 @@ class SecureSV(Valuation):
         )
         # A buffer's changes are relative to each round's own statistics and do not add up, so all take the final ones.
         totals[:, parameters:] = np.outer(self.rows, evidence.offset(self.task.opened)[parameters:])
-        return Coalitions(lambda inside: inside @ totals / (inside @ self.rows))
+        return lambda marks: enumerate(inside @ totals / (inside @ self.rows) for inside in marks)

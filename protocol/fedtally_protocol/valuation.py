@@ -1,7 +1,7 @@
 """What the contract and the committee need from a way of valuing members."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import ClassVar
@@ -24,14 +24,11 @@ MOST_EXACT = 12
 """With more players, the values are sampled."""
 
 
-@dataclass(frozen=True)
-class Coalitions:
-    """Both functions are given which players are in a coalition."""
+Coalitions = Callable[[NDArray[np.bool_]], Iterator[tuple[int, Floats]]]
+"""Given a row for each coalition that marks its players, at least one, it yields each row's number and model.
 
-    offset: Callable[[NDArray[np.bool_]], Floats]
-    """Its model, less the initial weights. It has at least one player."""
-    order: Callable[[NDArray[np.bool_]], float] | None = None
-    """The order in which to build many models, if it matters to their cost."""
+A model is given less the initial weights, and lasts until the next. They come in whatever order costs least.
+"""
 
 
 @dataclass(frozen=True)

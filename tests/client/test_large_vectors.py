@@ -76,7 +76,7 @@ def test_a_range_of_a_blob_is_read_from_its_own_chunks(embedded, tmp_path, start
 
 def test_coalitions_are_worth_the_same_when_the_path_does_not_fit_in_memory(embedded, tmp_path, monkeypatch):
     kept = payouts(finish(small_cast(embedded, tmp_path / "kept")))
-    monkeypatch.setattr(path, "KEPT_VALUES", 0)
+    monkeypatch.setattr(path, "BUILT_VALUES", 0)
     monkeypatch.setattr(workbench, "KEPT_VALUES", 0)
     assert payouts(finish(small_cast(embedded, tmp_path / "walked"))) == kept
 

@@ -7,11 +7,8 @@ from msgspec.structs import replace
 from fedtally.auditor import audit
 from fedtally.channel import Action
 from fedtally.errors import AuditFailed
-from fedtally.learning import training
-from fedtally.learning.models import build_model
 from fedtally.learning.reviewer import Reviewer
 from fedtally.learning.sampler import Sampler
-from fedtally.learning.scorer import Scorer
 from fedtally.plan import plan_of
 from fedtally.report import write_report
 from fedtally.simulation.cast import Cast
@@ -90,15 +87,6 @@ def test_thirteen_members_are_sampled_by_themselves_and_pass_the_audit(stage, tm
         assert f"{2 + 4 * task.sampling.batch} results" in audit(tmp_path / "ledger").vouched[1]
         write_report(tmp_path / "ledger")
         assert f"{task.sampling.winner}</bdi> won the bonus" in (tmp_path / "report.html").read_text()
-
-
-@pytest.mark.parametrize("architecture", ["linear", "mlp"])
-def test_the_scorer_gives_the_models_own_outputs(monkeypatch, architecture):
-    monkeypatch.setattr(training, "PREDICTED_VALUES", 400)
-    prepared = small_draft(screening="off", model={"architecture": architecture})
-    model, rows = build_model(prepared.recipe), prepared.scoring
-    expected = training.predict(model, rows.x, prepared.recipe.schema)
-    assert Scorer(rows, prepared.recipe).outputs(model) == pytest.approx(expected, abs=1e-5)
 
 
 def test_a_game_in_which_all_values_are_zero_returns_the_members_pool(embedded, tmp_path, play):

@@ -48,7 +48,7 @@ def models(kind, own, updates, step=FORWARD):
     coalitions = valued.coalitions(
         Evidence(np.rint(opened).astype(np.int64), Bundle(basis), lambda rounds: rounds * step)
     )
-    return lambda names: coalitions.offset(np.array([name in names for name in "abx"]))
+    return lambda names: next(coalitions(np.array([[name in names for name in "abx"]])))[1]
 
 
 def test_everyone_reaches_the_final_model_and_a_member_alone_ends_to_its_own_side():

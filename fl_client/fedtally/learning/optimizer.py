@@ -3,8 +3,6 @@
 Building a `torch.optim.Optimizer` imports torch's compiler, which takes longer than a small task trains.
 """
 
-from collections import defaultdict
-
 import torch
 from torch import nn
 from torch.optim.adam import adam
@@ -19,8 +17,15 @@ class Optimizer:
     def __init__(self, model: nn.Module, settings: Training) -> None:
         self._settings = settings
         self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        self._moments: dict[nn.Parameter, list[torch.Tensor]] = defaultdict(list)
+        self._states = [self._state(parameter) for parameter in self._parameters]
         self.param_groups = [{"params": self._parameters}]
+
+    def _state(self, parameter: nn.Parameter) -> tuple[torch.Tensor, ...]:
+        """The parameter, its two moments and its count of steps. A moment that is not used takes no memory."""
+        adaptive, unused = self._settings.optimizer == "adam", torch.empty(0)
+        first = torch.zeros_like(parameter) if adaptive or self._settings.momentum else unused
+        second = torch.zeros_like(parameter) if adaptive else unused
+        return parameter, first, second, torch.zeros((), device=parameter.device)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         for parameter in self._parameters:
@@ -29,16 +34,14 @@ class Optimizer:
     @torch.no_grad()
     def step(self) -> None:
         settings = self._settings
-        moved = {each: each.grad.to_dense() for each in self._parameters if each.grad is not None}
-        for parameter in moved.keys() - self._moments.keys():
-            count = torch.zeros((), device=parameter.device)
-            self._moments[parameter] = [torch.zeros_like(parameter), torch.zeros_like(parameter), count]
-        first, second, counts = ([self._moments[each][index] for each in moved] for index in range(3))
-        given = list[torch.Tensor](moved), list(moved.values())
+        moved = [(state[0].grad.to_dense(), *state) for state in self._states if state[0].grad is not None]
+        gradients, parameters, first, second, counts = ([state[index] for state in moved] for index in range(5))
         if settings.optimizer == "sgd":
             sgd(
-                *given,
+                parameters,
+                gradients,
                 list(first),
+                foreach=any(each.is_cuda for each in parameters),
                 lr=settings.rate,
                 momentum=settings.momentum,
                 weight_decay=settings.weight_decay,
@@ -48,7 +51,8 @@ class Optimizer:
             )
         else:
             adam(
-                *given,
+                parameters,
+                gradients,
                 first,
                 second,
                 [],

@@ -1,7 +1,6 @@
 """The floating-point results of a task. The leader proposes them; the committee and the auditor check them."""
 
-from collections.abc import Callable, Iterable
-from functools import lru_cache
+from collections.abc import Iterable
 from statistics import median_low
 from typing import Any
 
@@ -21,7 +20,7 @@ from fedtally_protocol.bundle import Bundle
 from fedtally_protocol.cipher import Bytes
 from fedtally_protocol.fixed_point import Floats
 from fedtally_protocol.task import Half, Subject, Task
-from fedtally_protocol.valuation import UTILITY_UNIT, Evidence
+from fedtally_protocol.valuation import UTILITY_UNIT, Coalitions, Evidence
 
 DIRECTION_TOLERANCE = 0.05
 """How far a proposed unit direction may lie from one's own."""
@@ -86,12 +85,17 @@ class Reviewer:
     def worth(self, coalitions: Iterable[NDArray[np.bool_]]) -> Floats:
         """Return the utility of each coalition, given as which players are in it."""
         with threads_for(self._bench.layout.size.length):
-            utility, order = self._bench.remember("game", self._key, self._game)
-            asked = list(enumerate(coalitions))
-            worths = np.empty(len(asked))
-            for index, inside in sorted(asked, key=lambda each: order(each[1])) if order else asked:
-                worths[index] = utility(np.packbits(inside).tobytes())
-            return worths
+            models, known = self._bench.remember("game", self._key, self._game)
+            marks = np.array(list(coalitions))
+            asked = [np.packbits(inside).tobytes() for inside in marks]
+            worths = {each: known[each] for each in asked if each in known}
+            new = {each: number for number, each in enumerate(asked) if each not in worths}
+            if new:
+                worths.update(zip(new, self._utilities(models(marks[list(new.values())])), strict=True))
+            # Every sample holds the smallest and the largest coalitions again.
+            if len(known) < KEPT_UTILITIES:
+                known |= worths
+            return np.array([worths[each] for each in asked])
 
     def understates(self, screening: "Reviewer") -> bool:
         """Whether training gained plainly less on this half than on the other, which halves of one hold-out do not.
@@ -135,31 +139,25 @@ class Reviewer:
             counts = [member.rows for member in state.admitted(task).values() if (member.first_round or 0) <= index]
             return directions.for_round(bench, self.rows, index, median_low(counts))
         if subject is Subject.CURVE:
-            return self._utilities(map(bench.offset, range(task.opened + 1)))
+            return np.array(self._utilities(enumerate(map(bench.offset, range(task.opened + 1)))))
         valuation = state.valuation(task)
         if subject is Subject.BASIS:
             return directions.for_valuation(bench, self.rows, task.opened, valuation.basis)
         bits = np.arange(len(valuation.players))
         return self.worth((mask >> bits & 1) > 0 for mask in valuation.batch(index))
 
-    def _game(self) -> tuple[Callable[[bytes], float], Callable[[NDArray[np.bool_]], float] | None]:
+    def _game(self) -> tuple[Coalitions, dict[bytes, float]]:
+        """Return what builds models, and the utilities that are known, by packed marks: at first the empty one's."""
         task = self._task
         assert task.opening is not None
         basis = Bundle(self.directions(task.directions), task.scale.direction)
         evidence = Evidence(to_vector(self._state.read(task.opening)), basis, self._bench.offset)
         valuation = self._state.valuation(task)
-        coalitions = valuation.coalitions(evidence)
+        nobody = np.packbits(np.zeros(len(valuation.players), bool)).tobytes()
+        return valuation.coalitions(evidence), {nobody: self._utilities([(0, self._bench.offset(0))])[0]}
 
-        # Every sample holds the smallest coalitions again.
-        @lru_cache(KEPT_UTILITIES)
-        def utility(packed: bytes) -> float:
-            inside = np.unpackbits(np.frombuffer(packed, np.uint8), count=len(valuation.players)) > 0
-            return float(self._utilities([coalitions.offset(inside) if inside.any() else self._bench.offset(0)])[0])
-
-        return utility, coalitions.order
-
-    def _utilities(self, offsets: Iterable[Floats]) -> Floats:
-        recipe = self._bench.recipe
-        scorer = self._bench.remember("scorer", self._key, lambda: Scorer(self.rows, recipe))
-        outputs = (scorer.outputs(self._bench.at(offset)) for offset in offsets)
-        return np.array([metrics.utility(self._task.terms.metric, output, self.rows.y, recipe) for output in outputs])
+    def _utilities(self, models: Iterable[tuple[int, Floats]]) -> list[float]:
+        """Return the utilities of numbered models, in the order of their numbers."""
+        bench = self._bench
+        scorer = bench.remember("scorer", self._key, lambda: Scorer(bench, self.rows, self._task.terms.metric))
+        return [utility for _, utility in sorted(scorer.utilities(models).items())]

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import loky
 import torch
 from threadpoolctl import ThreadpoolController
 from torch import nn
@@ -13,9 +14,16 @@ from fedtally_protocol.blob import digest
 from fedtally_protocol.boxes import label
 
 SMALL_MODEL = 500_000
+MOST_CORES = 8
 
 _LOCK = threading.RLock()
 _BLAS = ThreadpoolController()
+_THREADS = torch.get_num_threads()
+
+
+def cores() -> int:
+    """How many small models to work on side by side. OMP_NUM_THREADS and a container's quota both limit it."""
+    return int(min(MOST_CORES, _THREADS, loky.cpu_count()))
 
 
 @contextmanager

@@ -61,7 +61,7 @@ def take_steps(model: nn.Module, rows: Rows, recipe: Recipe, steps: int) -> None
         optimizer = Optimizer(model, recipe.training)
         for batch in islice(chain.from_iterable(epochs), steps):
             optimizer.zero_grad()
-            torch.autograd.backward(loss(model, x[batch], y[batch], recipe))
+            torch.autograd.backward(loss(model, x.index_select(0, batch), y.index_select(0, batch), recipe))
             optimizer.step()
         optimizer.zero_grad()
 

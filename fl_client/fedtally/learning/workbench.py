@@ -82,10 +82,12 @@ class Workbench:
             self._offsets[opened] = total
         return self._offsets[opened]
 
-    def at(self, offset: Floats) -> nn.Module:
-        """Lend the one model of this bench, set to `offset`. It must not be trained."""
-        self.layout.fill(self._model, self._initial + offset)
-        return self._model
+    def at(self, offset: Floats, model: nn.Module | None = None) -> nn.Module:
+        """Set a model to `offset`, which is used up. By default, lend this bench's own, which must not be trained."""
+        model = self._model if model is None else model
+        offset += self._initial
+        self.layout.fill(model, offset)
+        return model
 
     def copy_at(self, opened: int) -> nn.Module:
         return copy.deepcopy(self.at(self.offset(opened)))
