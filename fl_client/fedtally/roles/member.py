@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,6 +53,10 @@ def train_on(rows: Rows) -> Train:
     return lambda model, round: round.fit(model, rows)
 
 
+def seeded_for(name: str, round: Round) -> AbstractContextManager[None]:
+    return seeded(round.recipe.seed, "member", name, round.number)
+
+
 class Member(Role):
     def __init__(self, channel: Channel, task_name: str, train: Train, benches: Workbenches | None = None) -> None:
         super().__init__(channel, task_name)
@@ -89,7 +94,7 @@ class Member(Role):
     def update(self, state: State, task: Task, seat: records.Member) -> Vector:
         bench = self._benches.of(state, task)
         round = Round(task.round, task.terms.rounds, bench.recipe)
-        with threads_for(bench.layout.size.length), seeded(bench.recipe.seed, "member", seat.name, task.round):
+        with threads_for(bench.layout.size.length), seeded_for(seat.name, round):
             update = bench.train(task.opened, lambda model: self._train(model, round))
         try:
             return task.scale.quantise(

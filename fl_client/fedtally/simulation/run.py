@@ -22,13 +22,14 @@ from fedtally.files import write_whole
 from fedtally.keys import HoldOutKeys
 from fedtally.learning.model_file import Model
 from fedtally.learning.recipe import Factory
+from fedtally.learning.runtime import cores
 from fedtally.report import write_report
-from fedtally.roles.member import train_on
 from fedtally.roles.publisher import Draft
 from fedtally.simulation import behaviours
 from fedtally.simulation.cast import Cast, Player
 from fedtally.simulation.compare import Comparison, compare_with, score
 from fedtally.simulation.stage import EmbeddedStage, FabricStage
+from fedtally.simulation.workers import Workers
 from fedtally.simulation.workspace import workspace
 from fedtally.summary import Summary, summarise
 from fedtally.task_file import MemberKeys, TaskFile, TaskKeys, read_task
@@ -79,7 +80,8 @@ def simulate(
         bucket.require(file.origin)
     elif store:
         raise InputError(f"{file.origin} does not use a store. Add store = true to it, or leave out --store.")
-    prepared, players = prepare(file)
+    workers = Workers(cores())
+    prepared, players = prepare(file, workers)
     validators = file.keys.simulation.validators
     with workspace(Path(out), None if fabric else _fingerprint(prepared, players, validators)) as work:
         if not (resumed := work.resumable):
@@ -93,8 +95,9 @@ def simulate(
                     log.warning("Resuming at round %d of %d.", cast.task.round, prepared.terms.rounds)
                 else:
                     work.keep()
-                for moved in cast.moves():
-                    watch(moved)
+                with closing(workers):
+                    for moved in cast.moves():
+                        watch(moved)
             except Refused as refusal:
                 if isinstance(refusal.__cause__, StoreError):
                     # This keeps the work so far, to be resumed once the store is back.
@@ -110,7 +113,7 @@ def simulate(
     return result
 
 
-def prepare(file: TaskFile) -> tuple[Draft, dict[str, Player]]:
+def prepare(file: TaskFile, workers: Workers | None = None) -> tuple[Draft, dict[str, Player]]:
     """Read and check all of the task's files, before anything is written."""
     members = file.keys.simulation.members
     first = sum(member.joins == 1 for member in members.values())
@@ -124,7 +127,8 @@ def prepare(file: TaskFile) -> tuple[Draft, dict[str, Player]]:
             raise InputError(f"{file.origin}: {name} joins in round {member.joins}, after the last. Lower `joins`.")
     prepared = draft(file)
     terms = replace(prepared.terms, requires=replace(prepared.terms.requires, members=first))
-    players = {name: _player(file, name, member, prepared) for name, member in members.items()}
+    workers = workers or Workers(1)
+    players = {name: _player(file, name, member, prepared, workers) for name, member in members.items()}
     return dataclasses.replace(prepared, terms=terms), players
 
 
@@ -137,7 +141,7 @@ def member_rows(file: TaskFile, name: str, schema: Schema) -> Rows:
     return read_rows(file.source(member.data, f"simulation.members.{name}"), schema, member)
 
 
-def _player(file: TaskFile, name: str, member: MemberKeys, prepared: Draft) -> Player:
+def _player(file: TaskFile, name: str, member: MemberKeys, prepared: Draft, workers: Workers) -> Player:
     schema = prepared.recipe.schema
     rows = member_rows(file, name, schema)
     if (shared := prepared.scoring.found_in(rows)) > MOST_SHARED:
@@ -148,7 +152,7 @@ def _player(file: TaskFile, name: str, member: MemberKeys, prepared: Draft) -> P
         raise InputError(f"{file.origin}: `train` of {name} is a function, and can only be given from Python.")
     if member.behaviour == "label-flip":
         rows = behaviours.relabel(rows, schema)
-    train = behaviours.behaving(member.behaviour, member.train or train_on(rows))
+    train = behaviours.behaving(member.behaviour, member.train or workers.train_on(name, rows, member.joins))
     fingerprint = None if member.train else f"{member.behaviour} {member.joins} {_digest(rows)}"
     return Player(len(rows), train, member.joins, member.behaviour == "echo", fingerprint)
 
