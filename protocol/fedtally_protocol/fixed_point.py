@@ -85,14 +85,13 @@ class Scale(Record, frozen=True):
         return values
 
     def mean(self, total: Vector, weighted_rows: int) -> Vector:
-        """Turn a weighted sum into the mean update, in units. One IEEE product is the same on every CPU."""
-        mean = np.empty_like(total)
+        """Turn a weighted sum, in place, into the mean update in units. One IEEE product is the same on every CPU."""
 
         def write(place: slice) -> None:
-            mean[place] = np.rint(total[place] * (self.rows / weighted_rows))
+            total[place] = np.rint(total[place] * (self.rows / weighted_rows))
 
         slices.run(write, len(total))
-        return mean
+        return total
 
 
 def budget(terms: Terms, size: Size, members: int, least_rows: int, most_rows: int) -> Scale:

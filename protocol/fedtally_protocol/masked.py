@@ -154,8 +154,14 @@ def _products(directions: Directions, place: slice) -> Callable[[Words], Words]:
 
 
 def _add(answers: Sequence[Bytes], length: int) -> Vector:
+    def add(vector: Vector, place: slice) -> None:
+        total[place] += vector[place]
+
     vectors = (np.frombuffer(answer, np.int64) for answer in checked(answers, 8 * length))
-    return reduce(iadd, vectors, next(vectors).copy())
+    total = np.zeros(length, np.int64)
+    for vector in vectors:
+        slices.run(partial(add, vector), length)
+    return total
 
 
 def _add_tables(answers: Sequence[Bytes], rows: int, columns: int) -> list[tuple[int, ...]]:
