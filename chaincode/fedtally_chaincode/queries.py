@@ -18,6 +18,8 @@ class About(Record, frozen=True):
     time: int
     treasurer: str | None
     account: str
+    store: bool
+    """Whether it has a store's address."""
 
 
 @transaction
@@ -25,7 +27,7 @@ def about(ctx: Context) -> About:
     """Describe this endorser, for `fedtally network check`."""
     treasury = ctx.treasury.get()
     treasurer = treasury.treasurer if treasury else ctx.named_treasurer
-    return About(PROTOCOL, version("fedtally"), ctx.stub.endorser_time, treasurer, ctx.caller)
+    return About(PROTOCOL, version("fedtally"), ctx.stub.endorser_time, treasurer, ctx.caller, bool(ctx.store.address))
 
 
 @transaction

@@ -49,6 +49,7 @@ class About(msgspec.Struct):
     version: str
     time: int
     treasurer: str | None
+    store: bool = False
 
 
 def check(ledger: FabricLedger) -> list[Finding]:
@@ -62,6 +63,7 @@ def check(ledger: FabricLedger) -> list[Finding]:
         ("endorsers", checks.endorsers, "policy"),
         ("clock", checks.clock, "chaincode"),
         ("size", checks.size, "identity"),
+        ("store", checks.store, "chaincode"),
     ]
     findings: dict[str, Finding] = {}
     for name, run, needs in plan:
@@ -155,6 +157,16 @@ class _Checks:
                     "peer.maxRecvMsgSize, and the limit of any proxy before the peer."
                 ) from None
         return f"Blocks hold {limit:,} bytes."
+
+    def store(self) -> str:
+        own, theirs = bool(self.ledger.profile.store), self._about().store
+        if own and not theirs:
+            raise NetworkError(
+                "The profile names a store, and this peer's chaincode service has none. Set FEDTALLY_STORE and the "
+                "AWS credentials in the service's environment, and restart it."
+            )
+        have = "both have" if own else "only the service has" if theirs else "neither has"
+        return f"Of the profile and the chaincode service, {have} a store's address."
 
     def _about(self) -> About:
         try:

@@ -35,7 +35,9 @@ def give(answer):
     return answer
 
 
-def findings(*, names="abcd", height=1, answer=None, about=(), policy=MAJORITY, live=None, block=10**6, message=10**6):
+def findings(
+    *, store=None, names="abcd", height=1, answer=None, about=(), policy=MAJORITY, live=None, block=10**6, message=10**6
+):
     consortium = Consortium.create("channel", "fedtally", list(names), ())
     envelope = common_pb2.Envelope.FromString(genesis_envelope(consortium, NOW))
     config = configtx_pb2.ConfigEnvelope.FromString(common_pb2.Payload.FromString(envelope.payload).data).config
@@ -54,7 +56,7 @@ def findings(*, names="abcd", height=1, answer=None, about=(), policy=MAJORITY, 
 
     ledger = SimpleNamespace(
         channel="channel",
-        profile=SimpleNamespace(peer="peer:7051", chaincode="fedtally"),
+        profile=SimpleNamespace(peer="peer:7051", chaincode="fedtally", store=store),
         identity=consortium.authorities["a"].issue("user", "client").identity(),
         clock=lambda: NOW,
         height=lambda: give(height),
@@ -72,12 +74,13 @@ def findings(*, names="abcd", height=1, answer=None, about=(), policy=MAJORITY, 
         {},
         {"policy": out_of(3, *"abcd")},
         {"live": "abd"},
+        {"store": "s3://bucket", "about": {"store": True}},
         {"about": {"time": NOW + 30_000}},
         {"names": "abcdefghijklmn"},
     ],
 )
 def test_a_sound_network_passes(network):
-    assert [finding.outcome for finding in findings(**network)] == ["ok"] * 7
+    assert [finding.outcome for finding in findings(**network)] == ["ok"] * 8
 
 
 @pytest.mark.parametrize(
@@ -95,6 +98,7 @@ def test_a_sound_network_passes(network):
         ({"policy": out_of(3, *"ddd")}, "policy", "a, d can endorse"),
         ({"policy": out_of(1, "n"), "names": "abcdefghijklmn"}, "policy", "n can endorse"),
         ({"policy": Refused("namespace fedtally is not defined")}, "policy", "Approve and commit"),
+        ({"store": "s3://bucket"}, "store", "Set FEDTALLY_STORE"),
         ({"live": "ab"}, "endorsers", "none of c, d"),
         ({"about": {"time": NOW + 31_000}}, "clock", "31 s behind"),
         ({"about": {"time": NOW - 3_600_000}}, "clock", "3600 s ahead of"),
@@ -109,4 +113,4 @@ def test_a_fault_fails_its_own_check_alone(network, failed, words):
 
 
 def test_checks_that_cannot_run_are_not_called_ok():
-    assert [finding.outcome for finding in findings(height=Unreachable("down"))] == ["failed"] + ["skipped"] * 6
+    assert [finding.outcome for finding in findings(height=Unreachable("down"))] == ["failed"] + ["skipped"] * 7
