@@ -13,7 +13,7 @@ from fedtally_protocol.stub import Refusal
 T = TypeVar("T")
 
 ADDRESS = r"(?:s3:/|(https?://[\w.:\[\]-]+))/([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])((?:/\w[\w.-]*)*)/?"
-FORMS = "s3://BUCKET or https://HOST/BUCKET"
+FORMS = "s3://BUCKET or http[s]://HOST/BUCKET"
 PARALLEL = 8
 
 
@@ -69,7 +69,10 @@ class Store:
             if digest(data) == name:
                 return data
             fault = "corrupt in"
-        raise BadChunk(f"chunk {name} is {fault} the store {self.address}: restore it from a copy of the bucket")
+        raise BadChunk(
+            f"chunk {name} is {fault} the store {self.address}: "
+            "check that address and its folder, or restore the chunk from a copy of the bucket"
+        )
 
     def _versions(self, name: str) -> Iterator[bytes]:
         """The latest, and then the others, so that overwriting or deleting does no harm in a versioned bucket."""

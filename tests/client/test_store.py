@@ -11,6 +11,8 @@ from types import SimpleNamespace
 import boto3
 import numpy as np
 import pytest
+from botocore import UNSIGNED
+from botocore.config import Config
 from botocore.exceptions import ClientError
 
 from fedtally.auditor import audit
@@ -44,18 +46,19 @@ def owner(tmp_path_factory):
 @pytest.fixture
 def bucket(owner):
     name = f"test-{secrets.token_hex(4)}"
-    owner.create_bucket(Bucket=name)
-    # The manual's rights, given by the bucket: SeaweedFS does not apply a policy to a user of its static file.
-    policy = json.loads(blocks("docs/store.md", "json")[0].replace("fedtally", name))
-    policy["Statement"][0]["Principal"] = "*"
-    owner.put_bucket_policy(Bucket=name, Policy=json.dumps(policy))
+    # The manual's own lines, after those that connect.
+    making = blocks("docs/store.md", "python")[0].replace("fedtally", name)
+    exec(making[making.index("rights =") :], {"json": json, "s3": owner})
     address = f"{owner.meta.endpoint_url}/{name}"
 
     def spoil(digest, how):
         """Return a function that restores the chunk."""
         where = {"Bucket": name, "Key": digest}
         data = owner.get_object(**where)["Body"].read()
-        owner.delete_object(**where) if how == "missing" else owner.put_object(**where, Body=bytes(len(data)))
+        for version in owner.list_object_versions(Bucket=name, Prefix=digest)["Versions"]:
+            owner.delete_object(**where, VersionId=version["VersionId"])
+        if how != "missing":
+            owner.put_object(**where, Body=bytes(len(data)))
         return lambda: owner.put_object(**where, Body=data)
 
     return SimpleNamespace(name=name, address=address, store=Store(address, "--store"), spoil=spoil)
@@ -164,7 +167,6 @@ def test_a_simulation_resumes_once_its_endorsers_reach_the_store_again(bucket, t
 
 
 def test_under_the_manuals_policy_a_member_cannot_take_a_chunk_away(owner, bucket):
-    owner.put_bucket_versioning(Bucket=bucket.name, VersioningConfiguration={"Status": "Enabled"})
     data = os.urandom(3 * CHUNK_BYTES + 5)
     blob, chunks = split(data)
     store, first = Store(f"{bucket.address}/a/folder/", "--store"), blob.chunks[0]
@@ -182,6 +184,13 @@ def test_under_the_manuals_policy_a_member_cannot_take_a_chunk_away(owner, bucke
             member.delete_object(Bucket=bucket.name, Key=version["Key"], VersionId=version["VersionId"])
     owner.delete_object(Bucket=bucket.name, Key=f"a/folder/{blob.chunks[1]}")
     assert b"".join(store.read(blob.chunks)) == data
+
+
+def test_under_the_manuals_policy_an_outsider_reads_nothing(owner, bucket):
+    bucket.store.write({"model": b"weights"})
+    outsider = boto3.client("s3", endpoint_url=owner.meta.endpoint_url, config=Config(signature_version=UNSIGNED))
+    with pytest.raises(ClientError, match="AccessDenied"):
+        outsider.get_object(Bucket=bucket.name, Key="model")
 
 
 def test_whoever_lacks_the_setting_is_told_before_committing(stage, tmp_path):

@@ -13,7 +13,7 @@ Profile = Annotated[
     Path, typer.Option(envvar="FEDTALLY_PROFILE", help="The file that names your peer, channel and identity.")
 ]
 StoreAddress = Annotated[
-    str | None, typer.Option(metavar="URL", help="For a task with store = true: s3://BUCKET or https://HOST/BUCKET.")
+    str | None, typer.Option(metavar="URL", help="For a task with store = true: s3://BUCKET or http[s]://HOST/BUCKET.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 TaskName = Annotated[str, typer.Argument(metavar="TASK", help="The task's name.")]
