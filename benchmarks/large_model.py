@@ -36,7 +36,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        folder, peaks = Path(scratch), {}
+        folder, peaks, reached = Path(scratch), {}, {}
         file = write_task(folder, len(ORGANISATIONS), 320, options.hidden, options.rounds)
         file.write_text("store = true\n" + file.read_text())
         files = {f"member{number}": f"member{number}.npz" for number in range(len(ORGANISATIONS))}
@@ -48,7 +48,9 @@ def main() -> None:
                     running = {f"node {each.log.stem}": each.process.pid for each in nodes}
                     running |= {each.log.stem: each.process.pid for each in members}
                     running |= {each.name: each.pid for each in network.status()}
-                    peaks |= {name: max(peak(pid), peaks.get(name, 0)) for name, pid in running.items()}
+                    for name, pid in running.items():
+                        if (now := peak(pid)) > peaks.get(name, 0):
+                            peaks[name], reached[name] = now, f"{task.stage}, {task.phase}"
                     if stage != (stage := task.stage):
                         print(
                             f"{time.monotonic() - start:5.0f} s, {loopback() - sent:5.1f} GB sent: {stage}", flush=True
@@ -59,7 +61,8 @@ def main() -> None:
             summary = client.summary("timed")
             assert (summary.note, summary.failed_rounds, summary.incidents) == (None, {}, []), summary
             client.export(folder / "ledger")
-        print("GB at the peak:", ", ".join(f"{name} {gigabytes:.2f}" for name, gigabytes in peaks.items()))
+        for name, gigabytes in peaks.items():
+            print(f"{name} peaks at {gigabytes:.2f} GB ({reached[name]})")
         print("payouts:", {name: member.payout for name, member in summary.members.items()})
         print(f"a ledger of {(folder / 'ledger').stat().st_size / 1e6:,.0f} MB")
         print(f"{plan_file(file, ORGANISATIONS).ledger_bytes / 1e6:,.0f} MB planned for the store")

@@ -92,7 +92,9 @@ def plan(
         f"A member sends {_bytes(cipher.sealed_size)} a round, for a model of {size.length:,} values.",
         f"With {members} members, vectors add about {_bytes(total)} to "
         + (
-            "the S3 store, which each role and endorser needs the address of." if terms.store else "each peer's ledger."
+            "the S3 store, which each role and endorser needs the address of."
+            if terms.store
+            else "each peer's blocks, beside the task's records, and as much to its state."
         ),
         f"Beside its training, the task takes about {phases} phases of two blocks each: "
         f"{phases * 4 / 60:.0f} minutes at Fabric's default batch timeout of 2 s.",
