@@ -50,7 +50,7 @@ def main() -> None:
                     running |= {each.name: each.pid for each in network.status()}
                     for name, pid in running.items():
                         if (now := peak(pid)) > peaks.get(name, 0):
-                            peaks[name], reached[name] = now, f"{task.stage}, {task.phase}"
+                            peaks[name], reached[name] = now, f"{task.stage}, {task.phase} {task.subject or ''}".strip()
                     if stage != (stage := task.stage):
                         print(
                             f"{time.monotonic() - start:5.0f} s, {loopback() - sent:5.1f} GB sent: {stage}", flush=True

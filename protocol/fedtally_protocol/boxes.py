@@ -61,8 +61,14 @@ def unbox(boxed: bytes, key: bytes, purpose: bytes) -> bytes:
 
 
 def encrypt(data: Bytes, key: bytes, purpose: bytes) -> bytes:
-    nonce = secrets.token_bytes(_NONCE_BYTES)
-    return nonce + AESGCM(derive(key, purpose)).encrypt(nonce, data, None)
+    encrypted = bytearray(len(data) + ENCRYPTION_OVERHEAD)
+    encrypt_into(memoryview(encrypted), data, key, purpose)
+    return bytes(encrypted)
+
+
+def encrypt_into(encrypted: memoryview, data: Bytes, key: bytes, purpose: bytes) -> None:
+    encrypted[:_NONCE_BYTES] = nonce = secrets.token_bytes(_NONCE_BYTES)
+    AESGCM(derive(key, purpose)).encrypt_into(nonce, data, None, encrypted[_NONCE_BYTES:])
 
 
 def decrypt(data: Bytes, key: bytes, purpose: bytes) -> bytes:

@@ -78,6 +78,7 @@ def test_coalitions_are_worth_the_same_when_the_path_does_not_fit_in_memory(embe
     kept = payouts(finish(small_cast(embedded, tmp_path / "kept")))
     monkeypatch.setattr(path, "BUILT_VALUES", 0)
     monkeypatch.setattr(workbench, "KEPT_VALUES", 0)
+    monkeypatch.setattr(workbench, "READ_VALUES", 1000)
     assert payouts(finish(small_cast(embedded, tmp_path / "walked"))) == kept
 
 

@@ -14,7 +14,7 @@ from fedtally.learning.scorer import Scorer
 from fedtally.learning.workbench import Workbench
 from fedtally_chaincode.review import direction_bytes
 from fedtally_chaincode.state import State
-from fedtally_protocol import boxes
+from fedtally_protocol import boxes, slices
 from fedtally_protocol.blob import Blob, from_vector, to_vector
 from fedtally_protocol.bundle import Bundle
 from fedtally_protocol.cipher import Bytes
@@ -57,9 +57,11 @@ class Reviewer:
         if result.ndim == 1:
             return recorded(result)
         encrypted = np.empty((len(result), direction_bytes(self._task)), np.uint8)
+        rounded = np.empty(result.shape[1], "<i4")
         for number, direction in enumerate(result):
-            rounded = np.rint(direction.astype(np.float32) * self._task.scale.direction).astype("<i4")
-            encrypted[number].data[:] = boxes.encrypt(rounded.data.cast("B"), self._key, self._label(number))
+            for place in slices.cut(len(rounded)):
+                rounded[place] = np.rint(direction[place].astype(np.float32) * self._task.scale.direction)
+            boxes.encrypt_into(encrypted[number].data, rounded.data.cast("B"), self._key, self._label(number))
         return encrypted.ravel().data
 
     def agrees(self, subject: Subject, index: int, proposal: Blob) -> bool:

@@ -12,6 +12,7 @@ from fedtally.learning.layout import Layout, load_weights
 from fedtally.learning.models import build_model
 from fedtally.learning.recipe import read_recipe
 from fedtally_chaincode.state import State
+from fedtally_protocol import slices
 from fedtally_protocol.blob import Blob, to_vector
 from fedtally_protocol.cipher import Vector
 from fedtally_protocol.fixed_point import Floats
@@ -21,6 +22,8 @@ T = TypeVar("T")
 
 KEPT_VALUES = 2**24
 """How much of the trajectory stays in memory. The rest is read from the ledger again."""
+READ_VALUES = 2**21
+"""How much of an update is read at a time."""
 
 
 class Workbench:
@@ -55,9 +58,10 @@ class Workbench:
             offset[self.layout.size.parameters :] = self._buffers_after(opened)
         return offset
 
-    def mean_update(self, opened: int) -> Vector:
-        """The update of the round that was opened in this place, from 1, in units."""
-        return to_vector(self._state.read([update for update in self._updates if update][opened - 1]))
+    def mean_update(self, opened: int, place: slice | None = None) -> Vector:
+        """The update of the round that was opened in this place, from 1, in units; or a range of its values."""
+        update = [update for update in self._updates if update][opened - 1]
+        return to_vector(self._state.read(update, slice(8 * place.start, 8 * place.stop) if place else slice(None)))
 
     def _buffers_after(self, opened: int) -> Floats:
         """A buffer's change is in units of the round's own statistics, so the rounds are taken in order."""
@@ -75,10 +79,9 @@ class Workbench:
             total = self._offsets[known].copy() if known else np.zeros(len(self._initial), np.int64)
             if len(self._offsets) >= KEPT_VALUES // len(total) and self._offsets:
                 del self._offsets[next(iter(self._offsets))]
-            for number in range(known + 1, opened + 1):
-                total += self.mean_update(number)
-            for number in range(opened + 1, known + 1):
-                total -= self.mean_update(number)
+            for number in range(min(known, opened) + 1, max(known, opened) + 1):
+                for place in slices.cut(len(total), READ_VALUES):
+                    total[place] += self.mean_update(number, place) * (1 if opened > known else -1)
             self._offsets[opened] = total
         return self._offsets[opened]
 
@@ -102,10 +105,13 @@ class Workbench:
         """Keep each slot's latest result."""
         if slot not in self._memo or self._memo[slot][0] != key:
             # The old result goes first, as it can be most of a node's memory.
-            self._memo.pop(slot, None)
+            self.forget(slot)
             self._memo[slot] = key, compute()
         result: T = self._memo[slot][1]
         return result
+
+    def forget(self, slot: str) -> None:
+        self._memo.pop(slot, None)
 
 
 class Workbenches:
