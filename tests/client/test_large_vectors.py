@@ -50,6 +50,18 @@ def test_seven_trustees_do_not_hold_all_their_answers_at_once(tmp_path):
     assert held < 5 * 8 * task.materials.size.length
 
 
+def test_a_simulation_does_not_hold_every_members_update(embedded, tmp_path, monkeypatch):
+    monkeypatch.setattr("fedtally.simulation.cast.SENT_VALUES", 0)
+    cast = small_cast(embedded, tmp_path, ["honest"] * 20, screening="off", **WIDE)
+    tracemalloc.start()
+    try:
+        task = run_to(cast, Phase.SUM)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 16 * 8 * task.materials.size.length
+
+
 def test_a_large_model_gets_more_time_and_patience(embedded, tmp_path):
     cast = small_cast(embedded, tmp_path, screening="off", times={"phase": 10, "skew": 1}, **WIDE)
     task = run_to(cast, Phase.SUM)

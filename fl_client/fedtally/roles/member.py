@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import nn
 
-from fedtally.channel import Action, Channel
+from fedtally.channel import Action, Channel, Sent
 from fedtally.data import Rows
 from fedtally.errors import SitOut
 from fedtally.learning import training
@@ -74,14 +74,20 @@ class Member(Role):
         if not task.takes_updates or self._submission == (task.round, None) or not self.takes_part(task):
             return None
         assert self._seat and self._seat.first_round
-        if self._seat.first_round > task.round or self.state.submissions.get(
-            task.name, task.round, self.channel.account
-        ):
+        if self._seat.first_round > task.round or self._on_ledger(task):
             self._submission = task.round, None
         elif self._submission[0] != task.round:
             # It is kept until the ledger shows it, so that a dropped connection costs no second training.
             self._submission = task.round, self._submit(task, self._seat)
         return self._submission[1]
+
+    def finish(self, sent: Sent) -> None:
+        super().finish(sent)
+        if sent.call.function == submit_update.name and self._on_ledger(self.task):
+            self._submission = self.task.round, None
+
+    def _on_ledger(self, task: Task) -> bool:
+        return self.state.submissions.get(task.name, task.round, self.channel.account) is not None
 
     def _submit(self, task: Task, seat: records.Member) -> Action:
         try:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from fedtally.channel import Action, Channel
+from fedtally.channel import Action, Channel, Sent
 from fedtally.errors import SitOut
 from fedtally.keys import StateFolder
 from fedtally.learning.workbench import Workbenches
@@ -24,6 +24,8 @@ from fedtally_protocol.task import Task
 from fedtally_protocol.terms import Terms
 
 STAKE = 1000
+SENT_VALUES = 2**23
+"""A member holds its sealed update until it is committed, so no more than this is sent before waiting."""
 
 
 @dataclass(frozen=True)
@@ -136,18 +138,27 @@ class Cast:
 
     def _step_all(self) -> bool:
         """Everyone sends before anyone waits, as on a real network, so a phase's posts share a block."""
-        sending = []
+        at_once = max(1, SENT_VALUES // self.publisher.task.materials.size.length)
+        sending, acted = [], False
         for role in self.roles():
             if sent := role.step():
                 sending.append((role, sent))
+                acted = True
                 # Fabric could commit this before the rest have stepped, and a phase would then pass unseen.
                 if sent.call.function == advance.name:
                     break
+                if isinstance(role, Member) and len(sending) >= at_once:
+                    self._finish(sending)
+        self._finish(sending)
+        if acted:
+            self.stage.level()
+        return acted
+
+    @staticmethod
+    def _finish(sending: list[tuple[Role, Sent]]) -> None:
         for role, sent in sending:
             role.finish(sent)
-        if sending:
-            self.stage.level()
-        return bool(sending)
+        sending.clear()
 
     def _step_one_stalled(self) -> bool:
         for role in reversed(self.roles()):
