@@ -13,10 +13,11 @@ from fedtally_chaincode.transaction import transaction
 from fedtally_chaincode.validators import earn, note, slash
 from fedtally_chaincode.valuing import begin_valuation, score_coalitions
 from fedtally_protocol import boxes, probes
-from fedtally_protocol.blob import Blob
+from fedtally_protocol.blob import Blob, to_vector
 from fedtally_protocol.posts import Proposal, Vote
 from fedtally_protocol.stub import require
 from fedtally_protocol.task import Phase, Review, Subject, Task
+from fedtally_protocol.valuation import learning_rounds
 
 Outcome = Literal["accepted", "wrong", "undecided", "silent"]
 
@@ -86,7 +87,8 @@ def close_vote(ctx: Context, task: Task) -> Task:
         return _replace_leader(ctx, task)
     task = replace(task, failures=0)
     if task.subject is Subject.CURVE:
-        return begin_valuation(ctx, replace(task, curve=proposal, subject=None))
+        learning = learning_rounds(to_vector(ctx.read(proposal)).tolist())
+        return begin_valuation(ctx, replace(task, curve=proposal, learning=learning, subject=None))
     if task.subject is Subject.UTILITIES:
         return score_coalitions(ctx, replace(task, utilities=(*task.utilities, proposal)))
     return task.enter(Phase.VALUE if task.valuing else Phase.SUBMIT, directions=proposal, subject=None)

@@ -23,6 +23,8 @@ SLICES = 10
 MOST_STRETCH = 4
 """Each update is valued as if it had its expected length, so that scaling gains nothing, up to this factor."""
 MOST_QUALITY = 3
+LEAST_JUDGED = 20
+"""So many of a member's first accepted updates are judged by their length, however soon the model learns."""
 SIDE_STEP = 0.7
 """How much of its members' residual a coalition keeps. Training would have corrected the rest."""
 RIDGE = 1e-4
@@ -55,7 +57,10 @@ class Path(Valuation):
         for account, steps in zip(self.players, self._steps, strict=True):
             verdicts = [round.verdicts[account] for round in self.rounds if account in round.verdicts]
             ratios = [_length_ratio(verdict) for verdict in verdicts if verdict.weight]
-            ratio = sum(ratios) // len(ratios)
+            # Once the model has learnt, a member's length says how hard its rows are, and nothing of its conduct.
+            early = sum(account in round.weights for round in self.rounds[: self.task.learning])
+            judged = ratios[: max(early, LEAST_JUDGED)]
+            ratio = sum(judged) // len(judged)
             # Few steps are mostly noise, which makes an honest update longer than expected.
             excess = max(1, ratio * min(ONE, lengths.fourth_root(steps, usual_steps)) // ONE)
             by_length = min(ONE, 7 * ONE**2 // (5 * excess), 2 * ratio)

@@ -158,6 +158,8 @@ class Task(Record, frozen=True, kw_only=True):
     """What the contract opened last."""
     curve: Blob | None = None
     """The utility of the global model at the start and after each opened round."""
+    learning: int = 0
+    """How many opened rounds it took to make nearly all of that curve's gain."""
     utilities: tuple[Blob, ...] = ()
     sampling: Sampling = field(default_factory=Sampling)
     work: dict[str, Work] = field(default_factory=dict)

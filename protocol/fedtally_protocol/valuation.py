@@ -22,6 +22,13 @@ BATCH = 1024
 """How many coalitions the leader scores in one proposal."""
 MOST_EXACT = 12
 """With more players, the values are sampled."""
+LEARNT_PERCENT = 95
+
+
+def learning_rounds(curve: Sequence[int]) -> int:
+    """Count the opened rounds until the utility had made nearly all of its greatest gain."""
+    needed = LEARNT_PERCENT * (max(curve) - curve[0])
+    return next(opened for opened, utility in enumerate(curve) if 100 * (utility - curve[0]) >= needed)
 
 
 Coalitions = Callable[[NDArray[np.bool_]], Iterator[tuple[int, Floats]]]

@@ -14,7 +14,7 @@ from fedtally_protocol.path import Path, _speeds
 from fedtally_protocol.securesv import SecureSV
 from fedtally_protocol.task import Member, Round, Verdict
 from fedtally_protocol.terms import Size, Terms
-from fedtally_protocol.valuation import Evidence
+from fedtally_protocol.valuation import Evidence, learning_rounds
 from fedtally_protocol.verdicts import MISSED
 
 SIZE, ROWS = Size(12, 2), 640
@@ -27,10 +27,10 @@ def times(factor):
     return Verdict(16, length=round(1000 * factor), expected=1000)
 
 
-def valuation(kind, own):
+def valuation(kind, own, learning=1):
     """Members a and b are usual in every round, and x has these verdicts."""
     materials = SimpleNamespace(size=SIZE, batch_size=32)
-    task = SimpleNamespace(terms=Terms(name="t"), scale=SCALE, materials=materials, opened=len(own))
+    task = SimpleNamespace(terms=Terms(name="t"), scale=SCALE, materials=materials, opened=len(own), learning=learning)
     rounds = [
         Round(number, {"a": USUAL, "b": USUAL} | ({"x": verdict} if verdict else {}), split(b"mean")[0])
         for number, verdict in enumerate(own, start=1)
@@ -92,6 +92,24 @@ def test_a_late_joiner_alone_travels_only_for_its_own_rounds():
 )
 def test_conduct(own, conduct):
     assert valuation(Path, own).conduct() == {"a": 1, "b": 1, "x": conduct}
+
+
+@pytest.mark.parametrize(
+    ("own", "learning", "conduct"),
+    [
+        ([USUAL] * 40 + [times(4.6)] * 40, 40, 1),
+        ([USUAL] * 40 + [times(4.6)] * 40, 80, 0.5),
+        ([USUAL] * 10 + [times(4.6)] * 70, 2, 0.5),
+        ([None] * 60 + [times(2.8)] * 20, 40, 0.5),
+    ],
+)
+def test_length_counts_while_the_model_learns_and_in_a_members_first_rounds(own, learning, conduct):
+    assert valuation(Path, own, learning).conduct()["x"] == pytest.approx(conduct, abs=1e-4)
+
+
+@pytest.mark.parametrize(("curve", "rounds"), [([-200, -150, -106, -104, -100, -130], 3), ([5, 4, 5], 0), ([0, 9], 1)])
+def test_learning_ends_with_nearly_all_of_the_greatest_gain(curve, rounds):
+    assert learning_rounds(curve) == rounds
 
 
 @given(
