@@ -72,7 +72,8 @@ class Reviewer:
         def distance(number: int) -> float:
             difference = self._direction(proposal, number) / self._task.scale.direction
             difference -= own[number]
-            return float(np.linalg.norm(difference))
+            # BLAS would start its threads for this, and they would then spin.
+            return float(np.sqrt(np.einsum("i,i", difference, difference)))
 
         try:
             return all(distance(number) <= DIRECTION_TOLERANCE for number in range(len(own)))
