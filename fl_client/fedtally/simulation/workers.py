@@ -23,26 +23,25 @@ WORTH_SECONDS = 6.0
 """With less training left, workers take longer to load torch than they save."""
 LEAST_SECONDS = 0.02
 """One member's training that is shorter than this is done sooner than it is handed over."""
+AHEAD_BYTES = 2**27
+"""Of trained weights that wait to be collected."""
 
 
 class Workers:
-    """The first member to train in a round sets all of them going, and each then collects its own result."""
+    """Each member collects its own result. All of a round's members begin with the same model."""
 
     def __init__(self, most: int) -> None:
         self._most = most
         self._rows: dict[str, Rows] = {}
         self._joins: dict[str, int] = {}
         self._executors: dict[str, Any] = {}
-        self._round = 0
-        self._training: dict[str, Future[tuple[bytes, bytes]]] = {}
+        self._training: dict[tuple[int, str], Future[tuple[bytes, bytes]]] = {}
 
     def train_on(self, name: str, rows: Rows, joins: int) -> Train:
         self._rows[name], self._joins[name] = rows, joins
 
         def train(model: nn.Module, round: Round) -> None:
-            if self._executors and round.number != self._round:
-                self._hand_out(round, save_weights(model))
-            if trained := self._collect(name):
+            if self._executors and (trained := self._collect(name, round, save_weights(model))):
                 load_weights(model, trained[0], f"The weights of {name}")
                 torch.set_rng_state(torch.frombuffer(bytearray(trained[1]), dtype=torch.uint8))
             else:
@@ -64,9 +63,8 @@ class Workers:
         long_enough = each_round >= LEAST_SECONDS * len(self._rows)
         if weights and long_enough and each_round * (round.rounds - round.number + 1) >= WORTH_SECONDS:
             self._start()
-            self._hand_out(round, weights, first=name)
             # A model file may build another model in another process, as one that draws from NumPy does.
-            if (again := self._collect(name)) and again[0] != save_weights(model):
+            if (again := self._collect(name, round, weights)) and again[0] != save_weights(model):
                 self._give_up("trains to another result")
 
     def _can_help(self, model: nn.Module, round: Round) -> bool:
@@ -85,22 +83,20 @@ class Workers:
             executor = loky.ProcessPoolExecutor(1, initializer=worker.start, initargs=(os.getpid(), rows))
             self._executors |= dict.fromkeys(group, executor)
 
-    def _hand_out(self, round: Round, weights: bytes, first: str = "") -> None:
-        """Members step in the order of their names."""
-        self._round = round.number
-        due = sorted(name for name, joins in self._joins.items() if joins <= round.number and name >= first)
+    def _collect(self, name: str, round: Round, weights: bytes) -> tuple[bytes, bytes] | None:
+        """Members step in the order of their names, so those that follow are set going too."""
+        ahead = max(2 * self._most, AHEAD_BYTES // len(weights))
+        due = sorted(each for each, joins in self._joins.items() if joins <= round.number and each >= name)[:ahead]
         try:
-            self._training = {name: self._executors[name].submit(worker.train, name, round, weights) for name in due}
-        except (RuntimeError, OSError) as error:
+            self._training = {
+                (round.number, each): self._training.get((round.number, each))
+                or self._executors[each].submit(worker.train, each, round, weights)
+                for each in due
+            }
+            return self._training.pop((round.number, name)).result()
+        except Exception as error:
             self._give_up(f"fails with {type(error).__name__}")
-
-    def _collect(self, name: str) -> tuple[bytes, bytes] | None:
-        if name in self._training:
-            try:
-                return self._training.pop(name).result()
-            except Exception as error:
-                self._give_up(f"fails with {type(error).__name__}")
-        return None
+            return None
 
     def _give_up(self, what: str) -> None:
         """If the fault is the model's own, it then shows as it does without workers."""
