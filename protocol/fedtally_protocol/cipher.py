@@ -59,13 +59,13 @@ class Probe:
 
 
 class Cipher(Protocol):
-    """Built from a `Shape` alone. Every method is a pure function of its arguments."""
+    """Built from a `Shape` alone. Every result follows from the arguments alone."""
 
     @property
     def sealed_size(self) -> int: ...
 
     def seal(self, values: Vector, seeds: Sequence[bytes]) -> Bytes:
-        """Seal an update under one seed for each share."""
+        """Seal an update under one seed for each share. `values` is used up, as fresh memory is dear."""
 
     def answer_probe(self, share: int, probe: Probe, directions: Directions, updates: Sequence[Term]) -> Bytes:
         """Answer for one share about each update. A direction shorter than an update is padded with zeros."""

@@ -2,7 +2,6 @@
 
 import math
 import secrets
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,24 +63,27 @@ class Scale(Record, frozen=True):
         """Bound each value of an honest member's update, in units."""
         return self.range * self.unit * min(rows, self.rows) // self.rows + (2 << RANDOM_BITS)
 
-    def quantise(self, update: NDArray[np.floating[Any]], rows: int, noise_key: bytes | None = None) -> Vector:
-        """Scale an update by its row count and round it. Nothing is clipped. A `noise_key` must be secret."""
+    def quantise(self, update: Floats, rows: int, noise_key: bytes | None = None) -> Vector:
+        """Scale an update by its row count and round it, in its own memory. One out of range is left as it was.
+
+        Nothing is clipped. A `noise_key` must be secret.
+        """
         factor = rows / self.rows * 2.0**self.fraction
-        most = (self.range / max(1, rows / self.rows) * factor) ** 2
-        values = np.empty(len(update), np.int64)
+        values = update.view(np.int64)
         noise = SlicedKeystream("random bits", noise_key or secrets.token_bytes(32))
 
-        def write(place: slice) -> float:
-            with np.errstate(over="ignore", invalid="ignore"):
-                scaled = np.multiply(update[place], factor, dtype=np.float64)
-                square: float = np.einsum("i,i", scaled, scaled)
-                values[place] = np.rint(scaled, out=scaled)
+        def square(place: slice) -> float:
+            return float(np.einsum("i,i", update[place], update[place]))
+
+        def write(place: slice) -> None:
+            scaled = update[place] * factor
+            values[place] = np.rint(scaled, out=scaled)
             values[place] <<= RANDOM_BITS
             values[place] += noise.read(place, 1).view(np.int8) >> (8 - RANDOM_BITS)
-            return float(square)
 
-        if not sum(slices.each(write, len(update))) <= most:
+        if not sum(slices.each(square, len(update))) <= (self.range / max(1, rows / self.rows)) ** 2:
             raise OutOfRange
+        slices.run(write, len(update))
         return values
 
     def mean(self, total: Vector, weighted_rows: int) -> Vector:

@@ -52,12 +52,10 @@ class Masked:
 
     def seal(self, values: Vector, seeds: Sequence[bytes]) -> Bytes:
         check_update(self._shape, values, seeds)
-        first, *others = (_mask(self._shape, seed) for seed in seeds)
-        sealed = np.empty(len(values), np.uint64)
+        masks, sealed = [_mask(self._shape, seed) for seed in seeds], values.view(np.uint64)
 
         def write(place: slice) -> None:
-            np.add(values[place].view(np.uint64), first.read(place).view(np.uint64), out=sealed[place])
-            for mask in others:
+            for mask in masks:
                 sealed[place] += mask.read(place).view(np.uint64)
 
         slices.run(write, len(values))

@@ -40,7 +40,7 @@ def dot(first, second):
 def test_a_sealed_update_is_the_values_plus_an_aes_ctr_mask_for_each_share():
     update, seeds = random_updates(1, 400_000, 64)[0], [b"a" * 32, b"b" * 32]
     masks = [np.frombuffer(aes_ctr(8, 400_000, b"fedtally mask", b"task", seed), "<i8") for seed in seeds]
-    assert cipher_of(400_000).seal(update, seeds) == (update + sum(masks)).tobytes()
+    assert cipher_of(400_000).seal(update.copy(), seeds) == (update + sum(masks)).tobytes()
 
 
 @pytest.mark.parametrize("length", [1, SLICE - 1, SLICE, SLICE + 1, 5 * SLICE + 3])
@@ -91,7 +91,7 @@ def test_without_one_share_the_sum_is_noise(share):
 
 def test_a_seed_that_did_not_open_is_a_mask_of_zero():
     cipher, [update] = cipher_of(9), random_updates(1, 9)
-    sealed = cipher.seal(update, [bytes(32)])
+    sealed = cipher.seal(update.copy(), [bytes(32)])
     answers = [
         cipher.answer_sum(share, [Term(3, sealed.__getitem__, seed)]) for share, seed in enumerate([None, bytes(32)])
     ]

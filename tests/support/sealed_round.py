@@ -19,7 +19,9 @@ class SealedRound:
         self.cipher, self.shares = cipher, range(shares)
         self.weights = [1] * len(updates) if weights is None else weights
         self.seeds = [[rng.randbytes(SEED_BYTES) for _ in self.shares] for _ in updates]
-        self.sealed = [bytes(cipher.seal(update, seeds)) for update, seeds in zip(updates, self.seeds, strict=True)]
+        self.sealed = [
+            bytes(cipher.seal(update.copy(), seeds)) for update, seeds in zip(updates, self.seeds, strict=True)
+        ]
 
     def terms(self, share=None):
         """The terms as a share's holder sees them, or with no share as the contract does."""
