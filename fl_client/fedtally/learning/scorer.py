@@ -19,7 +19,7 @@ from fedtally.learning.workbench import Workbench
 from fedtally_protocol.fixed_point import Floats
 from fedtally_protocol.terms import Metric
 
-WORTH_A_THREAD = 2**24
+WORTH_A_THREAD = 2**26
 """Rows times values. A shorter pass is mostly Python, which runs in one thread at a time."""
 
 
