@@ -4,10 +4,10 @@ NumPy, AES and SHA-256 all let other threads run. A slice of words fills one chu
 """
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import cache
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -17,6 +17,7 @@ VALUES = 2**16
 THREADS = min(8, os.cpu_count() or 1)
 _RUN = 4
 """The most slices that a thread takes at a time. One alone is done almost as soon as it is handed over."""
+_OWN = threading.local()
 
 
 def cut(length: int, size: int = VALUES) -> list[slice]:
@@ -24,7 +25,7 @@ def cut(length: int, size: int = VALUES) -> list[slice]:
 
 
 def each(work: Callable[[slice], T], length: int, size: int = VALUES) -> Iterator[T]:
-    """Yield the result for each slice, in order. Only a few are held at once. `work` must not call this again."""
+    """Yield the result for each slice, in order. Only a few are held at once."""
     places = cut(length, size)
     if len(places) <= 2:
         yield from map(work, places)
@@ -32,7 +33,7 @@ def each(work: Callable[[slice], T], length: int, size: int = VALUES) -> Iterato
     running: deque[Future[list[T]]] = deque()
     try:
         for run in cut(len(places), min(_RUN, -(-len(places) // (2 * THREADS)))):
-            running.append(_pool(os.getpid()).submit(list, map(work, places[run])))
+            running.append(_pool().submit(list, map(work, places[run])))
             if len(running) > 2 * THREADS:
                 yield from running.popleft().result()
         while running:
@@ -41,10 +42,12 @@ def each(work: Callable[[slice], T], length: int, size: int = VALUES) -> Iterato
         wait(running)
 
 
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """A forked process has none of its parent's threads."""
-    return ThreadPoolExecutor(THREADS)
+def _pool() -> ThreadPoolExecutor:
+    """Each thread has its own, since one's slices may wait for a lock that another holds. A fork has none of them."""
+    if getattr(_OWN, "process", None) != os.getpid():
+        _OWN.process, _OWN.pool = os.getpid(), ThreadPoolExecutor(THREADS)
+    pool: ThreadPoolExecutor = _OWN.pool
+    return pool
 
 
 def run(work: Callable[[slice], None], length: int) -> None:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -168,6 +169,25 @@ def test_no_slice_is_still_worked_on_once_one_has_failed():
     with pytest.raises(ZeroDivisionError):
         list(slices.each(work, 40, 1))
     assert not busy
+
+
+def test_slices_that_wait_for_one_caller_do_not_hold_up_that_callers_own():
+    """A trustee's slices read the embedded ledger, whose lock the contract holds while it works on its own."""
+    ledger, waiting = threading.Lock(), threading.Semaphore(0)
+
+    def read(place):
+        waiting.release()
+        if free := ledger.acquire(timeout=10):
+            ledger.release()
+        return free
+
+    with ThreadPoolExecutor(1) as trustee:
+        with ledger:
+            reading = trustee.submit(list, slices.each(read, slices.THREADS + 2, 1))
+            for _ in range(slices.THREADS):
+                waiting.acquire()
+            assert list(slices.each(lambda place: place.start, 3, 1)) == [0, 1, 2]
+        assert all(reading.result())
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
