@@ -1,7 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` answers at once."""
 
 import errno
-import gc
 import io
 import os
 import signal
@@ -52,9 +51,6 @@ def main() -> None:
         app()
     except Exception as error:
         sys.exit(report(error))
-    finally:
-        # Python would otherwise spend half a second on collecting torch's objects as it exits.
-        gc.freeze()
 
 
 def report(error: Exception) -> int:
