@@ -192,8 +192,8 @@ class Client:
                 from fedtally.learning.privacy import train_privately
 
                 train, resources = train_privately(encoded, promise, budget), f"{resources} {MARK}".lstrip()
-            self._offer(task, name, rows, resources)
             role = member.Member(self.channel, task, train, benches)
+            self._offer(task, name, rows, resources)
             serve(self.channel, lambda: None if role.task.ended else [role])
         budget.erase_results(before=record.terms.rounds + 1)
         return self.summary(task)

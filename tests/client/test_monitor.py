@@ -166,13 +166,20 @@ def test_a_whole_tasks_logs_hold_no_key_seed_or_row(embedded, tmp_path, caplog, 
         node.wallet.stake(1000)
     data = [blobs(120, seed) for seed in range(4)]
     name = nodes[0].publish(fedtally.define_task(name="quiet", rounds=2, budget=1000, data={"holdout": data[0]}))
+    offer = members[1]._offer
+
+    def offer_and_lose_the_peer(*given):
+        """The outage begins before this member's first step, which must not end it."""
+        until(lambda: caplog.text.count("Health is at") == 4)
+        offer(*given)
+        embedded.network.down.add("org3")
+
+    members[1]._offer = offer_and_lose_the_peer
     with ThreadPoolExecutor(7) as pool:
         running = [pool.submit(node.serve, name, monitor="0") for node in nodes]
         running += [pool.submit(member.join, name, rows) for member, rows in zip(members, data[1:], strict=True)]
         try:
-            until(lambda: len(nodes[0].offers(name)) == 3)
-            embedded.network.down.add("org3")
-            until(lambda: "is down" in caplog.text)
+            until(lambda: len(nodes[0].offers(name)) == 3 and "is down" in caplog.text)
             embedded.network.down.clear()
             nodes[0].admit(name, list(nodes[0].offers(name)))
             summary = [each.result(60) for each in running][-1]

@@ -29,9 +29,9 @@ def serve(channel: Channel, roles: Callable[[], Sequence[Role] | None], activity
     activity = activity or Activity()
     last_event: dict[str, float] = {}
     woken, done = threading.Event(), threading.Event()
-    start = channel.ledger.height()
+    listener: threading.Thread | None = None
 
-    def listen() -> None:
+    def listen(start: int) -> None:
         after = None
         while not done.is_set():
             with suppress(LedgerError):
@@ -40,8 +40,6 @@ def serve(channel: Channel, roles: Callable[[], Sequence[Role] | None], activity
                     last_event[event.payload.decode()] = time.monotonic()
                     woken.set()
             done.wait(0.05)
-
-    threading.Thread(target=listen, daemon=True).start()
 
     def attempt(role: Role | None, work: Callable[[], bool]) -> bool:
         try:
@@ -76,6 +74,10 @@ def serve(channel: Channel, roles: Callable[[], Sequence[Role] | None], activity
             raise
 
     def one_pass() -> bool:
+        nonlocal listener
+        if listener is None:
+            listener = threading.Thread(target=listen, args=[channel.ledger.height()], daemon=True)
+            listener.start()
         current = roles()
         if current is None:
             done.set()
