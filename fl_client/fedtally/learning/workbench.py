@@ -79,9 +79,10 @@ class Workbench:
             total = self._offsets[known].copy() if known else np.zeros(len(self._initial), np.int64)
             if len(self._offsets) >= KEPT_VALUES // len(total) and self._offsets:
                 del self._offsets[next(iter(self._offsets))]
+            move = np.add if opened > known else np.subtract
             for number in range(min(known, opened) + 1, max(known, opened) + 1):
                 for place in slices.cut(len(total), READ_VALUES):
-                    total[place] += self.mean_update(number, place) * (1 if opened > known else -1)
+                    move(total[place], self.mean_update(number, place), out=total[place])
             self._offsets[opened] = total
         return self._offsets[opened]
 

@@ -71,8 +71,9 @@ class Node(Role):
             return self._store_opening(task)
         if task.phase is Phase.PROPOSE and self._me in task.committee and task.subject:
             # No answer is due now, and this phase takes the most memory.
+            bench = self._benches.of(self.state, task)
             for share in task.shares_of(self._me):
-                self._benches.of(self.state, task).forget(f"answer {share}")
+                bench.forget(f"answer {share}")
             # Work alongside the leader, so that the vote need not wait.
             self.reviewer(task, task.working_half).result(task.subject, task.review_index)
         if self._me not in posters(task):

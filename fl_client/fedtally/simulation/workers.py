@@ -56,7 +56,7 @@ class Workers:
 
     def _train_here(self, name: str, model: nn.Module, round: Round) -> None:
         """Time it, to see whether workers would pay."""
-        weights = save_weights(model) if not self._executors and self._can_help(model, round) else None
+        weights = save_weights(model) if self._can_help(model, round) else None
         began = time.thread_time()
         round.fit(model, self._rows[name])
         each_round = (time.thread_time() - began) * sum(map(len, self._rows.values())) / len(self._rows[name])
