@@ -17,7 +17,7 @@ from fedtally.learning import metrics, scorer, training
 from fedtally.learning.runtime import threads_for
 from fedtally.simulation import run, workers
 from fedtally_protocol import slices
-from support.tasks import blobs, run_to, small_cast
+from support.tasks import MIXED_MEMBERS, run_to, small_cast, write_mixed_task
 
 MODEL = """\
 import numpy as np, torch
@@ -39,13 +39,8 @@ rounds = 4
 screening = "off"
 model = { factory = "model.py:build" }
 data = { holdout = "holdout.npz" }
-[simulation.members]
-a = "a.npz"
-b = { data = "b.npz", behaviour = "noise" }
-echo = { data = "a.npz", behaviour = "echo" }
-leaver = { data = "b.npz", behaviour = "drop-out" }
-late = { data = "c.npz", joins = 3 }
 """
+TASK += MIXED_MEMBERS
 EAGER = """\
 import sys, time, fedtally
 from fedtally.simulation import run, workers
@@ -56,12 +51,8 @@ fedtally.simulate(sys.argv[1], sys.argv[2], watch=lambda task: task.round == 2 a
 
 
 def write_task(folder, shift="0"):
-    for seed, name in enumerate(["holdout", "a", "b", "c"]):
-        x, y = blobs(120 + 30 * seed, seed)
-        np.savez(folder / f"{name}.npz", x=x, y=y)
     (folder / "model.py").write_text(MODEL.format(shift=shift))
-    (folder / "task.toml").write_text(TASK)
-    return folder / "task.toml"
+    return write_mixed_task(folder, TASK, growth=30)
 
 
 def outcome(file, name, **options):
@@ -155,6 +146,9 @@ def test_the_scorer_gives_each_models_own_utility(embedded, tmp_path, monkeypatc
     with threads_for(0):
         scored = scorer.Scorer(bench, rows, "loss").utilities(enumerate(offsets))
     assert scored == pytest.approx(dict(enumerate(expected)), abs=1e-5)
+    model = bench.copy_at(0)
+    own = training.predict(model, rows.x, bench.recipe.schema)
+    assert scorer.Scorer(bench, rows, "loss").outputs(model) == pytest.approx(own, abs=1e-5)
 
 
 def test_no_slice_is_still_worked_on_once_one_has_failed():

@@ -20,7 +20,7 @@ from fedtally_chaincode import accounts
 from fedtally_gateway.errors import LedgerError
 from fedtally_gateway.ledger import system_clock
 from support.commands import FEDTALLY
-from support.tasks import blobs, export, finish, small_cast, small_draft
+from support.tasks import MIXED_MEMBERS, blobs, export, finish, small_cast, small_draft, write_mixed_task
 
 RESULTS = {"holdout.key", "ledger", "model.safetensors", "report.html", "result.json"}
 TASK = """\
@@ -31,21 +31,12 @@ model = { architecture = "linear" }
 data = { holdout = "holdout.npz" }
 [simulation]
 validators = 3
-[simulation.members]
-a = "a.npz"
-b = { data = "b.npz", behaviour = "noise" }
-echo = { data = "a.npz", behaviour = "echo" }
-leaver = { data = "b.npz", behaviour = "drop-out" }
-late = { data = "c.npz", joins = 3 }
 """
+TASK += MIXED_MEMBERS
 
 
 def write_task(folder):
-    for seed, name in enumerate(["holdout", "a", "b", "c"]):
-        x, y = blobs(120, seed)
-        np.savez(folder / f"{name}.npz", x=x, y=y)
-    (folder / "task.toml").write_text(TASK)
-    return folder / "task.toml"
+    return write_mixed_task(folder, TASK)
 
 
 def outcome(out):

@@ -21,6 +21,14 @@ UNSCREENED = {"screening": "off", "model": {"architecture": "linear"}}
 CIPHERS = {"masked": {}, "paillier": PAPER}
 SGD = {"optimizer": "sgd", "learning_rate": 0.1, "epochs": 1}
 QUICK = {"phase": 1, "training": 1, "recruiting": 1, "skew": 3}
+MIXED_MEMBERS = """\
+[simulation.members]
+a = "a.npz"
+b = { data = "b.npz", behaviour = "noise" }
+echo = { data = "a.npz", behaviour = "echo" }
+leaver = { data = "b.npz", behaviour = "drop-out" }
+late = { data = "c.npz", joins = 3 }
+"""
 
 
 def blobs(rows, seed=0, features=8):
@@ -29,6 +37,15 @@ def blobs(rows, seed=0, features=8):
     random = np.random.default_rng(seed)
     y = np.arange(rows) % 3
     return (centres[y] + random.normal(size=(rows, features))).astype(np.float32), y
+
+
+def write_mixed_task(folder, task, growth=0):
+    """The task ends in MIXED_MEMBERS. Each of their files has `growth` more rows than the last."""
+    for seed, name in enumerate(["holdout", "a", "b", "c"]):
+        x, y = blobs(120 + growth * seed, seed)
+        np.savez(folder / f"{name}.npz", x=x, y=y)
+    (folder / "task.toml").write_text(task)
+    return folder / "task.toml"
 
 
 def small_draft(members=4, **keys):
